@@ -1,6 +1,7 @@
 import numpy as np
 import pytest
 import torch
+from torch import nn
 
 from ntkcl.datasets.sources import read_images
 from ntkcl.networks import classifiers, sgd
@@ -21,18 +22,22 @@ def test_a_classifier_fits_its_task_and_generalises(digits, protocol):
     assert curves["error"][0][0] < 0.6  # Guessing gives 0.9.
 
 
-def test_the_schedule_is_torchs_step_decay():
-    x, labels = torch.linspace(-1, 1, 24).reshape(6, 4), torch.arange(6)
-    ours, reference = (classifiers.build("mlp", (4,), 8, seed=0) for _ in range(2))
-    sgd.fit(ours, x, labels, Protocol(epochs=6, rate=0.1), seed=0)
-    optimiser = torch.optim.SGD(reference.parameters(), 0.1, 0.9)
-    schedule = torch.optim.lr_scheduler.MultiStepLR(optimiser, [4], 0.1)
-    for _ in range(6):
-        optimiser.zero_grad()
-        torch.nn.functional.cross_entropy(reference(x), labels).backward()
-        optimiser.step()
-        schedule.step()
-    torch.testing.assert_close(ours.state_dict(), reference.state_dict())
+@pytest.mark.parametrize("architecture", ["mlp", "resnet18"])
+def test_two_tasks_take_the_steps_of_torchs_sgd_to_the_bit(architecture):
+    x, labels = torch.linspace(-1, 1, 384).sin().reshape(6, 1, 8, 8), torch.arange(6)
+    ours, reference = (classifiers.build(architecture, (1, 8, 8), 2, seed=0) for _ in range(2))
+    for task in range(2):
+        sgd.fit(ours, x, labels.roll(task), Protocol(epochs=3, rate=0.125, batch=3), seed=task)
+        optimiser = torch.optim.SGD(reference.parameters(), 0.125, 0.9)
+        schedule = torch.optim.lr_scheduler.MultiStepLR(optimiser, [2], 0.1)
+        generator = torch.Generator().manual_seed(task)
+        for _ in range(3):
+            for rows in torch.randperm(6, generator=generator).split(3):
+                optimiser.zero_grad()
+                nn.functional.cross_entropy(reference(x[rows]), labels.roll(task)[rows]).backward()
+                optimiser.step()
+            schedule.step()
+    torch.testing.assert_close(ours.state_dict(), reference.state_dict(), rtol=0, atol=0)
 
 
 def test_sharing_the_first_task_changes_no_number(digits):
