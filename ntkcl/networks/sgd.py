@@ -39,7 +39,8 @@ def fit(model: nn.Module, x: Tensor, labels: Tensor, protocol: Protocol, seed: i
     with ExitStack() as hooks:
         # torch.optim.SGD's step, taken as each gradient arrives and is still in the cache.
         for weight in velocity:
-            hooks.enter_context(weight.register_post_accumulate_grad_hook(step))
+            hook = weight.register_post_accumulate_grad_hook(step)  # type: ignore[no-untyped-call]
+            hooks.enter_context(hook)
         for epoch in range(protocol.epochs):
             rate = protocol.rate / (1 if 3 * epoch < 2 * protocol.epochs else 10)
             for rows in torch.split(torch.randperm(len(x), generator=generator), protocol.batch):
