@@ -2,9 +2,7 @@
 
 import copy
 from collections.abc import Sequence
-from contextlib import ExitStack
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 import torch
@@ -28,29 +26,22 @@ class Protocol:
 
 def fit(model: nn.Module, x: Tensor, labels: Tensor, protocol: Protocol, seed: int) -> None:
     """Minimise the cross-entropy. The rate falls tenfold after two thirds of the epochs."""
+    optimiser = torch.optim.SGD(model.parameters(), protocol.rate, protocol.momentum)
     generator = torch.Generator().manual_seed(seed)
-    velocity = {weight: torch.zeros_like(weight) for weight in model.parameters()}
-
-    def step(weight: Any) -> None:
-        weight.data.add_(velocity[weight].mul_(protocol.momentum).add_(weight.grad), alpha=-rate)
-        weight.grad = None
-
     model.train()
-    with ExitStack() as hooks:
-        # torch.optim.SGD's step, taken as each gradient arrives and is still in the cache.
-        for weight in velocity:
-            hook = weight.register_post_accumulate_grad_hook(step)  # type: ignore[no-untyped-call]
-            hooks.enter_context(hook)
-        for epoch in range(protocol.epochs):
-            rate = protocol.rate / (1 if 3 * epoch < 2 * protocol.epochs else 10)
-            for rows in torch.split(torch.randperm(len(x), generator=generator), protocol.batch):
-                loss = nn.functional.cross_entropy(model(x[rows]), labels[rows])
-                torch.autograd.backward(loss)
-            if not loss.isfinite():
-                raise FloatingPointError(
-                    f"Training diverged in epoch {epoch + 1} at rate {protocol.rate}."
-                    " Lower the rate."
-                )
+    for epoch in range(protocol.epochs):
+        optimiser.param_groups[0]["lr"] = protocol.rate / (
+            1 if 3 * epoch < 2 * protocol.epochs else 10
+        )
+        for rows in torch.split(torch.randperm(len(x), generator=generator), protocol.batch):
+            optimiser.zero_grad()
+            loss = nn.functional.cross_entropy(model(x[rows]), labels[rows])
+            torch.autograd.backward(loss)
+            optimiser.step()
+        if not loss.isfinite():
+            raise FloatingPointError(
+                f"Training diverged in epoch {epoch + 1} at rate {protocol.rate}. Lower the rate."
+            )
 
 
 @torch.no_grad()
