@@ -118,11 +118,8 @@ def test_wrong_files(tmp_path, content, fault):
         results.load(tmp_path / "toy.json")
 
 
-def test_chapter_6s_records_will_be_under_a_megabyte_when_finished():
+def test_chapter_6s_records_are_finished_and_under_a_megabyte():
     names = ["wide-network", "mlp-mnist", "resnet-cifar10-reduced"]
     paths = [Path(__file__).parents[2] / "book" / "results" / f"{name}.json" for name in names]
-    full_sizes = [
-        path.stat().st_size * record.total / max(1, len(record.units))
-        for path, record in zip(paths, map(results.load, paths), strict=True)
-    ]
-    assert 0 < sum(full_sizes) < 10**6
+    assert all(len(record.units) == record.total for record in map(results.load, paths))
+    assert sum(path.stat().st_size for path in paths) < 10**6
